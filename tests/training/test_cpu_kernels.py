@@ -5,12 +5,19 @@ from torch.nn import functional
 from normlab.training.replay import cpu_kernels, products, small_maps
 from normlab.training.replay.playback import replay_of
 from normlab.training.replay.recording import Geometry, record
+from normlab.training.replay.rewrites import rewrite
+
+CPU = torch.device("cpu")
 
 
 def draw(*shape, dtype=torch.float32):
     """Values that bfloat16 holds, with the second axis last in memory."""
     values = torch.randn(shape[0], *shape[2:], shape[1], generator=torch.Generator().manual_seed(sum(shape)))
     return values.movedim(-1, 1).bfloat16().to(dtype)
+
+
+def kernels_of(step):
+    return {call.kernel for call in rewrite(record(step), CPU)}
 
 
 def replayed(layer, inputs):
@@ -30,7 +37,7 @@ def replayed(layer, inputs):
         for kept, result in zip(found, results(inputs), strict=True):
             kept[:, None].copy_(result[:, None])  # a view, which reads the result through its recorded strides
 
-    replay, kernels = replay_of(step, torch.device("cpu")), {cpu_kernels.faster_kernel(call) for call in record(step)}
+    replay, kernels = replay_of(step, CPU), kernels_of(step)
     for kept in found:
         kept.zero_()
     replay()
@@ -61,6 +68,33 @@ def test_other_convolutions_keep_their_kernel(options):
 def test_pooling_in_bfloat16_has_torchs_gradient(side, window):
     error, _ = replayed(lambda x: functional.max_pool2d(x, **window), [draw(3, 5, side, side, dtype=torch.bfloat16)])
     assert error < 5e-3
+
+
+@pytest.mark.parametrize(
+    ("side", "window", "is_replaced"),
+    [
+        (6, {}, True),
+        (2, {"stride": 2}, True),
+        (7, {}, False),
+        (6, {"stride": 1}, False),
+        (6, {"padding": 1}, False),
+        (6, {"dilation": 2}, False),
+    ],
+)
+def test_pooling_without_a_backward_pass_is_torchs(side, window, is_replaced):
+    x = draw(3, 5, side, side)
+    x[0, 0, 0, 0] = torch.nan
+    expected = functional.max_pool2d(x, 2, **window)
+    found = torch.zeros_like(expected)
+
+    def step():
+        found[:, None].copy_(functional.max_pool2d(x, 2, **window)[:, None])
+
+    assert (cpu_kernels._halved in kernels_of(step)) == is_replaced
+    replay = replay_of(step, CPU)
+    found.zero_()
+    replay()
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(

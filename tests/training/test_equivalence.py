@@ -138,7 +138,7 @@ def test_where_chunks_end_changes_no_bit():
     ids=str,
 )
 def test_the_recorded_step_gives_the_bits_of_the_step_itself(settings, monkeypatch):
-    monkeypatch.setattr(rewrites, "faster_kernel", lambda call: call.kernel)
+    monkeypatch.setattr(rewrites, "_faster_on_cpu", lambda calls: calls)
     settings = settings | {"precision": "32", "max_steps": 5}
     replayed = trained(VARIANTS, **settings)
     monkeypatch.setattr("normlab.training.pack.replay_of", lambda step, device: step)

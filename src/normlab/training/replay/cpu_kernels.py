@@ -17,6 +17,8 @@ PRODUCTS: dict[Kernel, Kernel] = {
     aten.mm.default: torch.mm,
     aten.bmm.default: torch.bmm,
     aten.addmm.default: torch.addmm,
+    aten.addmm_.default: Tensor.addmm_,
+    aten.baddbmm_.default: Tensor.baddbmm_,
 }
 # For each: its stand-in, the place of the input among its arguments, and that of the stride.
 CONVOLUTIONS: dict[Kernel, tuple[Kernel, int, int]] = {
@@ -30,12 +32,13 @@ TANH: dict[Kernel, Kernel] = {
 }
 
 
-def faster_kernel(call: Call) -> Kernel:
+def faster_kernel(call: Call, read: set[str]) -> Kernel:
+    """`read` names those of the call's results that a later one uses."""
     kernel, args = call.kernel, call.args
-    if call.kwargs:
-        return kernel
     if kernel in PRODUCTS:
         return fastest(PRODUCTS[kernel], args[0].dtype, *map(_geometry, args))
+    if call.kwargs:
+        return kernel
     if kernel in CONVOLUTIONS:
         stand_in, x, stride = CONVOLUTIONS[kernel]
         suits = small_maps.suits(_geometry(args[x]), _geometry(args[x + 1]), args[x].dtype, args[stride : stride + 6])
@@ -44,7 +47,17 @@ def faster_kernel(call: Call) -> Kernel:
         return TANH[kernel]
     if kernel is aten.max_pool2d_with_indices_backward.default and _suits_unpooling(call):
         return _unpool
+    if kernel is aten.max_pool2d_with_indices.default and read == {call.result.name} and _halves(call):
+        return _halved
     return kernel
+
+
+def _halves(pool: Call) -> bool:
+    """Whether it takes 2 x 2 windows, side by side, from a whole map with the channels last."""
+    usual = [[2, 2], [2, 2], [0, 0], [1, 1]]
+    shape, strides, _ = _geometry(pool.args[0])
+    is_usual = all(given == value for given, value in zip(pool.args[1:], usual, strict=False))
+    return is_usual and len(shape) == 4 and shape[1] > 1 == strides[1] and shape[2] % 2 == shape[3] % 2 == 0
 
 
 def _suits_unpooling(call: Call) -> bool:
@@ -69,6 +82,13 @@ def _has_channels_last(result: Temporary | None) -> bool:
 def _tanh(x: Tensor, out: Tensor) -> Tensor:
     np.tanh(x.numpy(), out=out.numpy())
     return out
+
+
+def _halved(x: Tensor, *settings: Any) -> tuple[Tensor, None]:
+    """torch's kernel spends most of its time on the indices, which only a backward pass needs."""
+    rows = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
+    pooled = torch.empty_like(rows[..., ::2], memory_format=torch.channels_last)
+    return torch.maximum(rows[..., ::2], rows[..., 1::2], out=pooled), None
 
 
 def _unpool(gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:

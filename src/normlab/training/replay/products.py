@@ -9,9 +9,9 @@ from torch import Tensor
 
 from normlab.training.replay.recording import Geometry
 
-Product = Callable[..., Tensor]  # `torch.mm`, `torch.bmm` or `torch.addmm`
+Product = Callable[..., Tensor]  # such as `torch.bmm` or `torch.addmm`, whose last two operands are the factors
 
-FEWEST_MULTIPLICATIONS = 2**19  # that repay the 10 microseconds in which oneDNN sets a product up
+FEWEST_MULTIPLICATIONS = 2**18  # that repay the 10 microseconds in which oneDNN sets a product up
 
 
 def fastest(product: Product, dtype: torch.dtype, *operands: Geometry) -> Product:
@@ -23,13 +23,13 @@ def fastest(product: Product, dtype: torch.dtype, *operands: Geometry) -> Produc
     return partial(through_onednn, product) if _is_exact(product, operands, torch.get_num_threads()) else product
 
 
-def through_onednn(product: Product, *operands: Tensor) -> Tensor:
+def through_onednn(product: Product, *operands: Tensor, **scales: float) -> Tensor:
     """torch hands oneDNN a float32 product only with leave to round its operands, which most processors decline."""
     settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined, unused-ignore]
     before = settings.fp32_precision
     settings.fp32_precision = "bf16"
     try:
-        return product(*operands)
+        return product(*operands, **scales)
     finally:
         settings.fp32_precision = before
 

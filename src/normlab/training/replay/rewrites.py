@@ -23,13 +23,24 @@ IN_PLACE: dict[Callable[..., Any], Callable[..., Any]] = {
     aten.div.Tensor: Tensor.div_,
     aten.threshold_backward.default: lambda g, x, at: aten.threshold_backward.grad_input(g, x, at, grad_input=g),
 }
+# Matrix products, and the twins that add the product to a multiple of their first argument.
+ADDING_PRODUCTS: dict[Callable[..., Any], Callable[..., Any]] = {
+    aten.mm.default: aten.addmm_.default,
+    aten.bmm.default: aten.baddbmm_.default,
+}
 
 
 def rewrite(calls: list[Call], device: torch.device) -> list[Call]:
     calls = _in_place(_pool_before_relu(_without_unused(calls)))
-    if device.type == "cpu":
-        for call in calls:
-            call.kernel = faster_kernel(call)
+    return _faster_on_cpu(calls) if device.type == "cpu" else calls
+
+
+def _faster_on_cpu(calls: list[Call]) -> list[Call]:
+    """The only changes that may round differently."""
+    calls = _products_into_sums(calls)
+    read = _readers(calls).keys()
+    for call in calls:
+        call.kernel = faster_kernel(call, call.makes & read)
     return calls
 
 
@@ -99,6 +110,40 @@ def _pool_before_relu(calls: list[Call]) -> list[Call]:
 def _masked_like(gradient: Tensor, pooled: Tensor) -> Tensor:
     masked: Tensor = aten.threshold_backward.grad_input(gradient, pooled, 0, grad_input=torch.empty_like(pooled))
     return masked
+
+
+def _products_into_sums(calls: list[Call]) -> list[Call]:
+    """A weight's gradient that only joins its momentum is added there as it is made, which saves two passes."""
+    readers, merged = _readers(calls), set()
+    for position, product in enumerate(calls):
+        if product.kernel not in ADDING_PRODUCTS:
+            continue
+        addition, *others = readers[product.result.name]
+        if others or addition.kernel is not aten.add.out:
+            continue
+        term, total = addition.args
+        if not _accumulates(term, total, addition.kwargs["out"]):
+            continue
+        if any(_touches(call, total) for call in calls[position : calls.index(addition, position)]):
+            continue
+        product.args.insert(0, total.as_strided(term.made_as.shape, term.made_as.strides))
+        product.kernel, product.kwargs = ADDING_PRODUCTS[product.kernel], {"beta": addition.kwargs.get("alpha", 1)}
+        product.results, product.changes = [None], [total]
+        merged.add(addition)
+    return [call for call in calls if call not in merged]
+
+
+def _accumulates(term: object, total: object, out: object) -> bool:
+    """Whether `term` is all of a temporary, and `total` a lasting tensor of its layout that also takes the sum."""
+    if not (isinstance(term, Temporary) and isinstance(total, Tensor) and isinstance(out, Tensor)):
+        return False
+    like_total = replace(term, dtype=total.dtype, made_as=Geometry.of(total)._replace(offset=0))
+    return total.is_set_to(out) and total.shape == term.shape and _is_whole(term, like_total)
+
+
+def _touches(call: Call, lasting: Tensor) -> bool:
+    storage = lasting.untyped_storage()
+    return any(isinstance(leaf, Tensor) and leaf.untyped_storage() is storage for leaf in call.arguments)
 
 
 def _in_place(calls: list[Call]) -> list[Call]:
