@@ -5,10 +5,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
+from benchmarks import python_calls
 from benchmarks.timing import NORMLAB
 from benchmarks.workloads import CNN, MLP, VGG
 
@@ -32,6 +34,10 @@ def measure(data_dir: Path, device: str) -> Iterator[list[str]]:
             "the quickstart": train("quickstart", "experiment=quickstart"),
             "the quickstart, repeated": train("quickstart", "experiment=quickstart"),
             "its report, from nothing": ["report", f"{scratch}/quickstart", "--out", f"{scratch}/report"],
+            "1,000 runs of 20 steps on the bundled digits": train(
+                "many", *replace(MLP, data="mnist_sample", seeds=84).overrides(), "max_steps=20"
+            ),
+            "their report, from nothing": ["report", f"{scratch}/many", "--out", f"{scratch}/large-report"],
             "the MLP grid at 20 steps": train("short", *MLP.overrides(), "max_steps=20"),
             "VGG-11 at 2 steps": train("vgg", *VGG.overrides(), "max_steps=2"),
         }
@@ -50,7 +56,13 @@ def measure(data_dir: Path, device: str) -> Iterator[list[str]]:
             ]
         for label, arguments in commands.items():
             seconds, memory = _watch(arguments, expected_exit=2 if "mistaken" in label else 0)
-            yield [label, f"{seconds:.2f}" if seconds < 3 else f"{seconds:.1f}", f"{memory / 1e6:,.0f}"]
+            yield [label, _rounded(seconds), f"{memory / 1e6:,.0f}"]
+        for label, seconds in python_calls.measure(Path(scratch), device):
+            yield [label, _rounded(seconds), ""]
+
+
+def _rounded(seconds: float) -> str:
+    return f"{seconds:.2f}" if seconds < 3 else f"{seconds:.1f}"
 
 
 def _watch(arguments: list[str], expected_exit: int) -> tuple[float, int]:

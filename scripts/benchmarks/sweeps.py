@@ -47,7 +47,7 @@ def compare(workloads: Sequence[Workload], data_dir: Path, device: str, repeats:
                 f"{found[0].score:.3f} nats" if workload.is_text else f"{found[0].score:.1%}",
                 f"{step_flops(workload) / statistics.median(paces) / peak_flops(device):.0%}",
                 "" if side == "normlab" else spread(ratios, ".2f"),
-                f"{workload.targets.get(side, '')}",
+                f"{workload.targets.get(side) or ''}",
             ]
 
 

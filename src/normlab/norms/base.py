@@ -54,7 +54,10 @@ class Norm(nn.Module):
         raise NotImplementedError
 
     def takes_half(self) -> bool:
-        """Whether `normalize` wants half-precision input as it is, and keeps its statistics in float32 by itself."""
+        """Whether `normalize` wants half-precision input as it is, and keeps its statistics in float32 by itself.
+
+        Of torch's kernels, batch norm's gains from that. Group norm's is several times slower than the casts on a CPU.
+        """
         return False
 
     def check(self, shape: Sequence[int]) -> None:
