@@ -4,10 +4,12 @@
 # Run time: about 4 minutes on two cores.
 grid:
   data: mnist
-  data.train_size: 20000
+  data.train_size: 10000
   norm: [batch, renorm, group, layer]
   norm.groups: 4
-  seed: range(5)
+  lr: search
+  seed: auto
+  max_seeds: 10
 paper: # with CIFAR-10 in place of ImageNet
   data: cifar10
   data.train_size: null
@@ -18,9 +20,8 @@ paper: # with CIFAR-10 in place of ImageNet
   weight_decay: 0.0001
   seed: range(3)
 stages:
-  - grid: # one pass over the data, at a rate in proportion to the batch
+  - grid: # one pass over the data; the searched rate is that of a batch of 32, and others take it in proportion
       batch_size: [1, 2, 4, 8, 32, 128]
-      lr: 0.02
       lr_scaling: linear
       lr_reference_batch: 32
       epochs: 1
@@ -28,14 +29,16 @@ stages:
       batch_size: [1, 2, 4, 8, 16, 32]
       lr: 0.025
       epochs: 100
-  - grid: # one pass would be too few steps, so these take the steps and the rate of batch 128
+  - grid: # one pass would be too few steps, so these take the steps of batch 128
       batch_size: [1000, full]
-      lr: 0.08
-      max_steps: 156
+      max_steps: 78
+      eval_points: 6
+      seed: range(5)
     paper:
       batch_size: [256, 1024]
       lr: 0.1
       max_steps: 35000
+      eval_points: 20
 report:
   question: Which schemes survive a small batch?
   lead: accuracy_vs_batch_size

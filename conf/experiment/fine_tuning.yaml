@@ -4,7 +4,7 @@
 # Run time: about 2 minutes on two cores.
 grid:
   model: cnn
-  seed: range(5)
+  seed: range(5) # given, because each run starts from the weights of its own seed
 paper: # a deep network, from CIFAR-100 to CIFAR-10
   model: resnet56
   weight_decay: 0.0005
@@ -23,12 +23,13 @@ stages:
       init_from: previous
       norm: [batch, frozen]
       batch_size: [2, 32]
-      lr: [0.001, 0.003, 0.01]
+      lr: search
       epochs: 3
       eval_points: 6
     paper:
       data: cifar10
       data.train_size: 5000
+      lr: [0.001, 0.003, 0.01]
       epochs: 30
 report:
   question: On new data, should batch norm's statistics adapt or stay frozen?

@@ -5,16 +5,18 @@
 grid:
   data: mnist
   norm: [none, batch, layer, weight]
-  init.scale: [0.01, 0.1, 0.3, 1, 3, 10, 100] # times Kaiming's deviation
-  lr: [0.003, 0.03, 0.3]
+  init.scale: [0.01, 0.1, 1, 10, 100] # times Kaiming's deviation
   epochs: 1
-  seed: range(3)
+  lr: search
+  seed: auto
+  max_seeds: 10
 paper: # the same question for a deep network
   data: cifar10
   model: vgg16
   lr: [0.003, 0.01, 0.03, 0.1]
   batch_size: 128
   epochs: 30
+  seed: range(3)
 report:
   question: Does a norm make the scale of the initial weights matter less?
   lead: accuracy_vs_init.scale

@@ -7,9 +7,10 @@ grid:
   data.labels_per_batch: [2, 3, 5, 10]
   norm: [batch, renorm, layer]
   batch_size: 30
-  lr: [0.003, 0.01, 0.03]
   epochs: 2
-  seed: range(5)
+  lr: search
+  seed: auto
+  max_seeds: 10
 paper: # 16 labels of 2 images each against 32 labels, with CIFAR-100 in place of ImageNet
   data: cifar100
   data.labels_per_batch: [16, 32]

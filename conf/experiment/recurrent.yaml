@@ -3,23 +3,40 @@
 # Source: Cooijmans et al. 2017, Laurent et al. 2016 and Ba et al. 2016.
 # Run time: about 3 minutes on two cores.
 grid:
-  data: mnist
   model: lstm
+  model.width: 48
   model.norm_at: [input, all]
   norm: [none, batch, layer, weight]
   optimizer: rmsprop
-  lr: [0.003, 0.01]
-  max_steps: 600
-  eval_points: 10
-  seed: range(3)
-paper: # Cooijmans et al.'s 784 steps
-  model.sequence: [pixels, permuted]
+  max_steps: 300
+  eval_points: 4
+  lr: search
+  seed: auto
+  max_seeds: 10
+paper: # Cooijmans et al.'s optimizer
   optimizer.momentum: 0.9
   schedule: constant
   lr: 0.001
-  batch_size: 100
   max_steps: 100000
   eval_points: 50
+  seed: range(3)
+stages:
+  - grid:
+      data: mnist
+      data.val_size: 2000
+    paper: # their 784 steps
+      data.val_size: auto
+      model.width: 100
+      model.sequence: [pixels, permuted]
+      batch_size: 100
+  - grid:
+      data: shakespeare
+      data.context: 32
+      batch_size: 32
+    paper: # a wide network on longer windows
+      data.context: 100
+      model.width: 1000
+      batch_size: 64
 report:
   question: "Where does a norm belong in an LSTM: on the input alone, or on the state too?"
-  lead: accuracy_vs_model.norm_at
+  compare: norm,model.norm_at

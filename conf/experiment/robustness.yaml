@@ -4,19 +4,22 @@
 # Run time: about 3 minutes on two cores.
 grid:
   data: mnist
+  data.train_size: 20000
   model: cnn
   norm: [none, batch, group]
-  lr: [0.01, 0.03]
   epochs: 1
   eval_points: 5
-  seed: range(3)
+  lr: search
+  seed: range(5) # given, because seed=auto would settle the clean accuracy, which is not the question
 paper:
   data: cifar10
+  data.train_size: null
   model: vgg16
   lr: [0.01, 0.1]
   batch_size: 128
   epochs: 150
   eval_points: 20
+  seed: range(3)
 stages:
   - grid: {}
   - evaluate:

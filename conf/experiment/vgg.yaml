@@ -2,17 +2,22 @@
 # What do batch norm and augmentation each add to VGG on CIFAR-10?
 # Source: Santurkar et al. 2018, and kuangliu/pytorch-cifar.
 # Run time: about 6 minutes on two cores.
-grid:
+grid: # few images, seen so often that the network overfits and augmentation has something to do
   data: cifar10
+  data.train_size: 2000
+  data.val_size: 2000
   data.augment: [false, true]
   model: vgg11
-  model.width: 16
+  model.width: 8
   norm: [none, batch]
-  lr: [0.01, 0.03]
-  epochs: 2
-  eval_points: 8
-  seed: range(3)
+  epochs: 30
+  eval_points: 6
+  lr: search
+  seed: auto
+  max_seeds: 10
 paper:
+  data.train_size: null
+  data.val_size: auto
   model: vgg16
   model.width: 64
   lr: [0.01, 0.1]
@@ -20,6 +25,8 @@ paper:
   batch_size: 128
   epochs: 200
   eval_points: 20
+  seed: range(3)
 report:
   question: What do batch norm and augmentation each add to VGG on CIFAR-10?
-  lead: accuracy_vs_data.augment
+  compare: norm,data.augment
+  lead: curves

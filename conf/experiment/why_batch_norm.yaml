@@ -8,7 +8,7 @@ grid:
   data: cifar10
   data.augment: false
   model: vgg11
-  model.width: 16
+  model.width: 8
   norm: [none, batch, noisy_batch]
   init: xavier
   optimizer.momentum: 0
@@ -17,7 +17,7 @@ grid:
   batch_size: 128
   max_steps: 1000
   eval_points: 10
-  seed: range(3)
+  seed: range(6)
 paper:
   model: vgg16
   model.width: 64

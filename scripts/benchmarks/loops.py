@@ -99,8 +99,6 @@ def train(side: str, workload: Workload, data_dir: Path, device: str, run: tuple
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True
-    if side == "onednn":  # normlab's library for float32 products; only a processor with AMX really rounds for this
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     (x, y), (val_x, val_y) = load(data_dir, workload.data, device)
     # At small batches the wide layers of VGG are faster in the ordinary layout.
     wide_and_small = workload.model.startswith("vgg") and workload.batch_size < 16

@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 from joblib import cpu_count
 
@@ -34,6 +35,9 @@ def time_side(side: str, workload: Workload, data_dir: Path, device: str) -> Tim
         return _time_normlab(workload, data_dir, device)
     if side == "built-in":
         return _time_normlab(replace(workload, norms=("layer",)), data_dir, device)
+    if side == "avx2":  # as MKL is on AMD's cores, so that normlab's products are no faster than the baselines'
+        with mock.patch.dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX2"):
+            return _time_normlab(workload, data_dir, device)
     if side == "unpacked":
         return _time_normlab(workload, data_dir, device, "pack_size=1")
     processes = [1]

@@ -78,7 +78,7 @@ VIT = Workload("vit", "mnist", "vit", 64, ("layer",), (0.002,), 2, 64, (20, 260)
 
 HEADLINE = {
     "cpu": [
-        replace(MLP, targets={"expert": 2.4, "onednn": None}),
+        replace(MLP, targets={"expert": 2.4, "avx2": None}),
         replace(
             MLP, name="mlp-batch-8", batch_size=8, rates=(0.001, 0.003, 0.01), steps=(100, 4100), targets={"expert": 4}
         ),
@@ -86,9 +86,9 @@ HEADLINE = {
         replace(CNN, targets={"expert": 1.25}),
         replace(CNN, name="cnn-bf16", precision="bf16", targets={"expert": 1.5, "autocast": 1}),
         replace(VGG, name="vgg11-bf16", precision="bf16", targets={"expert": 2, "autocast": 1}),
-        replace(GPT, targets={"expert": 1.5, "onednn": None}),
+        replace(GPT, targets={"expert": 1.5, "avx2": None}),
         replace(GPT, name="gpt-bf16", precision="bf16", targets={"autocast": 2, "compiled": 1.6}),
-        replace(VIT, targets={"expert": 1.5, "onednn": None}),
+        replace(VIT, targets={"expert": 1.5}),
     ],
     "cuda": [
         replace(MLP, steps=(100, 2100), targets={"expert": 5}),

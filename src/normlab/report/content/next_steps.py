@@ -107,8 +107,8 @@ def _as_comparison(
     arguments = _without(command[1:], "seed", *([] if keeps_rates else ["lr"]))
     changes: dict[str, object] = {}
     if any(argument.startswith("experiment=") for argument in arguments):  # whose own rates and seeds would hold
-        changes |= {"seed": "auto"} if keeps_rates else {"lr": "search", "seed": "auto"}
-    if seeds > DEFAULT_MAX_SEEDS or (seeds and arguments != _without(arguments, "max_seeds")):
+        changes |= ({} if keeps_rates else {"lr": "search"}) | _seeds_for_experiment(section, seeds)
+    elif seeds > DEFAULT_MAX_SEEDS or (seeds and arguments != _without(arguments, "max_seeds")):
         changes["max_seeds"] = seeds
     changes |= {key: value for key in ("metric", "margin") if (value := getattr(request, key)) != "auto"}
     contenders = [contender for verdict in verdicts for contender in verdict.comparison.contenders]
@@ -119,6 +119,13 @@ def _as_comparison(
     if request.compare != "norm" and not any(argument.startswith("--compare") for argument in arguments):
         arguments += ["--compare", request.compare]
     return ["compare", *arguments]
+
+
+def _seeds_for_experiment(section: Section, seeds: int) -> dict[str, object]:
+    """A stage that starts each seed from weights of its own needs the seeds given."""
+    if any(len({run.run.settings.init_from for run in cell.runs}) > 1 for cell in section.cells):
+        return {"seed": f"range({max(seeds, *(len(cell.runs) for cell in section.cells))})"}
+    return {"seed": "auto", "max_seeds": max(seeds, DEFAULT_MAX_SEEDS)}
 
 
 def _was_asked_for(contender: Contender[Cell], command: tuple[str, ...], request: Request) -> bool:
