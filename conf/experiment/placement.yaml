@@ -15,7 +15,6 @@ grid: # few images for a wide network, which then overfits and gives dropout som
   eval_points: 8
   lr: search
   seed: auto
-  max_seeds: 10
 paper: # Li et al.'s PreResNet-110
   data: cifar10
   data.train_size: null
@@ -33,4 +32,4 @@ paper: # Li et al.'s PreResNet-110
 report:
   question: Does batch norm belong before or after the activation and dropout, and is dropout still needed?
   compare: placement,dropout
-  lead: dropout_by_placement
+  lead: accuracy_vs_dropout

@@ -12,7 +12,6 @@ grid:
   eval_points: 4
   lr: search
   seed: auto
-  max_seeds: 10
 paper: # Cooijmans et al.'s optimizer
   optimizer.momentum: 0.9
   schedule: constant

@@ -127,3 +127,10 @@ def test_a_figure_stays_small_however_much_was_measured(tmp_path):
     figure = figures(tmp_path)["deep"]
     assert sum(panel.size for view in figure.views for panel in view.panels) <= NUMBERS_PER_FIGURE
     assert "left out" in figure.notes[0]
+
+
+@pytest.mark.parametrize(("rates", "ticks"), [(12, 12), (25, 0)])
+def test_a_long_search_leaves_the_ticks_of_its_axis_to_round_numbers(tmp_path, rates, ticks):
+    write_sweep(tmp_path, norm=["batch", "layer"], lr=[0.1 / 2**step for step in range(rates)])
+    axis = figures(tmp_path)["accuracy_vs_lr"].views[0].panels[0].x
+    assert (axis.log, len(axis.ticks)) == (True, ticks)

@@ -104,3 +104,12 @@ def test_cost_shows_fused_kernels_and_the_batch_that_the_norm_saw(tmp_path):
 def test_the_overview_puts_the_fewer_across_the_top(tmp_path, schemes, shape):
     write_sweep(tmp_path, norm=[f"scheme{index}" for index in range(schemes)], batch_size=[2, 4, 8])
     assert np.shape(chapters_of(tmp_path)[0].overview.texts()) == shape
+
+
+def test_a_best_rate_is_at_the_edge_only_if_it_was_tuned_and_learnt_something(tmp_path):
+    for lr, accuracy in {0.01: 0.8, 0.1: 0.9}.items():
+        for norm in ("group", "layer"):
+            write_run(tmp_path, norm=norm, lr=lr, accuracy=accuracy, network="one group")
+        write_run(tmp_path, norm="none", lr=lr, accuracy=0.1)
+    rows = chapters_of(tmp_path)[0].answer.findings[0].table.rows
+    assert {row["contender"]: row["lr"] for row in rows} == {"group": "0.1 (edge)", "layer": "0.1", "none": "all fail"}

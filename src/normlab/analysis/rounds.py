@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from normlab.analysis.standings import LOOKS, Contender, Standing, next_look
-from normlab.analysis.statistics import estimate
-from normlab.analysis.tuning import P, Point, choose, collapsed, deepest, depth, lead, possible_gain, rules_out
+from normlab.analysis.tuning import P, Point, choose, collapsed, deepest, depth, lead, learns, possible_gain, rules_out
 
 SEARCH_SEEDS = 2  # that every rate gets
 FIRST_STEPS = (-1, 0, 1, 2)  # powers of 2; the default rates suit a network without a norm, so most do better above
@@ -15,7 +14,6 @@ MOST_STEPS = 24  # from the default rate, either way
 LONGEST_STRIDE = 3
 STAKE = 0.5  # a further rate gets more seeds only while it may be better by this share of the gap that is open
 USUAL_MOST_RATES = 12  # enough for a best rate some thousand times off the default
-LUCKY_ERRORS = 3  # standard errors
 MOST_KEPT = 3  # points per contender that go on to more seeds
 
 
@@ -107,15 +105,15 @@ class Search:
         """Widen the range until both of its ends are ruled out, and close the gaps on either side of the best rate."""
         best = choose(points)
         steps = [round(math.log2(point.lr / self.default_rates[point.arm]), 6) for point in points]
-        learns = _learns(best)
+        learnt = learns(best)
         for way, end, end_step in [(-1, points[0], math.ceil(steps[0])), (1, points[-1], math.floor(steps[-1]))]:
-            if (way > 0 and end.diverged) or (learns and end is not best and self._is_behind(end, best)):
+            if (way > 0 and end.diverged) or (learnt and end is not best and self._is_behind(end, best)):
                 continue
             stride = min(max(abs(end_step) // 3, 1), LONGEST_STRIDE)
-            further = [end_step + way * stride * count for count in ((1, 2) if end is best or not learns else (1,))]
+            further = [end_step + way * stride * count for count in ((1, 2) if end is best or not learnt else (1,))]
             yield from (step for step in further if abs(step) <= MOST_STEPS)
         index = points.index(best)
-        for neighbour in steps[max(index - 1, 0) : index + 2] if learns else ():
+        for neighbour in steps[max(index - 1, 0) : index + 2] if learnt else ():
             if abs(neighbour - steps[index]) > 1:
                 yield round((neighbour + steps[index]) / 2)
 
@@ -127,18 +125,11 @@ class Search:
         return self.default_rates[arm] * 2.0**step
 
 
-def _learns(point: Point) -> bool:
-    """On a small validation set, guessing can be some points above the trivial share. It cannot lower a loss."""
-    metric = point.validation.metric
-    luck = LUCKY_ERRORS * math.sqrt(estimate(point.validation).sample_variance) if metric.is_share else 0.0
-    return metric.sign * (point.validation.mean - point.trivial) > max(metric.point(point.trivial), luck)
-
-
 def _is_bracketed(contender: Contender[P]) -> bool:
     """Whether the rates next to the best one have been tried."""
     best = contender.best
     ratios = [point.lr / best.lr for point in contender.grid if point.arm == best.arm and depth(point) > 1]
-    return _learns(best) and any(1 < ratio < 2.01 for ratio in ratios) and any(0.49 < ratio < 1 for ratio in ratios)
+    return learns(best) and any(1 < ratio < 2.01 for ratio in ratios) and any(0.49 < ratio < 1 for ratio in ratios)
 
 
 def _worth_keeping(contender: Contender[P], at_stake: float) -> list[P]:

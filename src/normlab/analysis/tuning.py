@@ -10,6 +10,7 @@ from normlab.analysis.statistics import Scores, difference, estimate, shared_see
 
 FEWEST_SEEDS = 3  # that can show anything
 RULED_OUT_ERRORS = 1.5  # standard errors behind the best point
+LUCKY_ERRORS = 3  # standard errors above the trivial score
 
 
 class Point(Protocol):
@@ -90,6 +91,13 @@ def lead(first: Point, second: Point) -> float:
     ours, theirs = first.validation, second.validation
     gaps = [ours.by_seed[seed] - theirs.by_seed[seed] for seed in shared_seeds(ours, theirs)]
     return round(ours.metric.sign * fmean(gaps), 12) if gaps else math.nan
+
+
+def learns(point: Point) -> bool:
+    """On a small validation set, guessing can be some points above the trivial share. It cannot lower a loss."""
+    metric = point.validation.metric
+    luck = LUCKY_ERRORS * math.sqrt(estimate(point.validation).sample_variance) if metric.is_share else 0.0
+    return metric.sign * (point.validation.mean - point.trivial) > max(metric.point(point.trivial), luck)
 
 
 def collapsed(point: Point, best: Point) -> int:

@@ -6,8 +6,10 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
+from normlab.analysis.cells import Cell
 from normlab.analysis.sections import Section
-from normlab.analysis.standings import place_of
+from normlab.analysis.standings import Contender, place_of
+from normlab.analysis.tuning import learns
 from normlab.analysis.verdicts import Verdict
 from normlab.analysis.wording import briefly, heading, listed, signed, significant
 from normlab.phrases import capitalized
@@ -34,8 +36,7 @@ def ranking(verdict: Verdict) -> Table:
     for contender in comparison.contenders:
         cell = contender.best
         row = contender_row(comparison, contender) | with_interval(metric.name, contender.score)
-        for key, value in cell.levels(section.tuned):
-            row[key] = briefly(value) + (" (edge)" if grid_edge(contender.grid, cell, key) else "")
+        row |= {key: _tuned_value(contender, key) for key, _ in cell.levels(section.tuned)}
         if contender.same_as is None and (gap := verdict.gap(contender)):
             row |= with_interval("gap", gap)
         row |= {other.name: cell.scores(cell.split, other).mean for other in beside}
@@ -102,6 +103,14 @@ def pairs(section: Section, verdicts: Sequence[Verdict]) -> Table:
     ]
     note = "These are the verdict's own intervals, at the same level for every pair of one setting."
     return Table("pairs", "All pairs", note, columns, rows)
+
+
+def _tuned_value(contender: Contender[Cell], key: str) -> str:
+    """A twin is not tuned, since another contender stands for it. Where all values fail alike, none is the best."""
+    value = briefly(contender.best.identity[key])
+    if contender.same_as or not grid_edge(contender.grid, contender.best, key):
+        return value
+    return f"{value} (edge)" if learns(contender.best) else "all fail"
 
 
 def _as_text_measures(section: Section, loss: float) -> dict[str, float]:

@@ -22,6 +22,7 @@ from normlab.report.figures.framing import capped, with_close_up
 from normlab.store.settings import Value
 
 HEAT_MAPS = [("lr", "batch_size"), ("dropout", "placement")]
+MOST_NAMED_VALUES = 12  # on a log axis; more would overlap, so round numbers mark it instead
 WORSE_THAN_TRIVIAL = 1.25  # times the trivial predictor's score; an axis of losses ends there
 
 
@@ -228,4 +229,6 @@ def _axis(key: str, cells: Sequence[Cell]) -> tuple[Axis, dict[Value, float]]:
     crowded = any(right - left < (scaled[-1] - scaled[0]) / 40 for left, right in pairwise(scaled)) and not log
     if len(places) < len(values) or crowded:
         return Axis.of_names(key, map(briefly, values)), {value: index for index, value in enumerate(values)}
+    if log and len(spots) > MOST_NAMED_VALUES:
+        return Axis(key, log), places
     return Axis(key, log, [(place, briefly(value)) for value, place in places.items()]), places
