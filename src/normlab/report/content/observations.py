@@ -56,7 +56,7 @@ def observe(
 def _faults(section: Section, diagnoses: Sequence[Diagnosis]) -> Iterator[Observation]:
     for diagnosis in (each for each in diagnoses if each.ranked):
         names = section.in_prose(diagnosis.ranked)
-        yield Observation(f'The diagnosis "{diagnosis.title}" names runs behind the score of {names}.', diagnosis.name)
+        yield Observation(f'Some runs that score for {names} have the diagnosis "{diagnosis.title}".', diagnosis.name)
 
 
 def _settings(section: Section) -> Iterator[Observation]:
