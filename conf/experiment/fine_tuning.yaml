@@ -4,7 +4,7 @@
 # Run time: about 2 minutes on two cores.
 grid:
   model: cnn
-  seed: range(5) # given, because each run starts from the weights of its own seed
+  seed: range(10) # given, because each run starts from the weights of its own seed
 paper: # a deep network, from CIFAR-100 to CIFAR-10
   model: resnet56
   weight_decay: 0.0005

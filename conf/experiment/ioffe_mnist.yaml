@@ -14,12 +14,12 @@ grid:
   lr: 0.1
   batch_size: 60
   max_steps: 50000
-  seed: range(5)
+  seed: range(10)
   eval_points: 50
   probes.percentiles.points: 51
   probes.percentiles.samples: 1000
 paper: # the default is the published protocol already
-  seed: range(10)
+  seed: range(20)
 report:
   question: Does batch norm speed up a sigmoid network, and steady the inputs of its sigmoids?
   lead: curves::val_accuracy & percentiles:last

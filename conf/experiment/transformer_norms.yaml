@@ -12,7 +12,6 @@ grid:
   eval_points: 6
   lr: search
   seed: auto
-  max_seeds: 10
 paper: # nanoGPT's GPU model
   data.context: 256
   model.width: 384
