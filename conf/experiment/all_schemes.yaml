@@ -1,7 +1,7 @@
 # @package _global_
 # With each scheme at its best rate, what accuracy does it give for its cost?
 # Source: none compares them all; the nearest is Salimans & Kingma 2016.
-# Run time: about 4 minutes on two cores.
+# Run time: about 8 minutes on two cores.
 grid:
   data: mnist
   data.train_size: 8000

@@ -1,7 +1,7 @@
 # @package _global_
 # Which schemes survive a small batch?
 # Source: Wu & He 2018 and Ioffe 2017.
-# Run time: about 4 minutes on two cores.
+# Run time: about 5 minutes on two cores.
 grid:
   data: mnist
   data.train_size: 10000

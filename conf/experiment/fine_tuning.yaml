@@ -1,7 +1,7 @@
 # @package _global_
 # On new data, should batch norm's statistics adapt or stay frozen?
 # Source: Wu & Johnson 2021.
-# Run time: about 2 minutes on two cores.
+# Run time: about 3 minutes on two cores.
 grid:
   model: cnn
   seed: range(10) # given, because each run starts from the weights of its own seed

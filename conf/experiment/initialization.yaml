@@ -1,7 +1,7 @@
 # @package _global_
 # Does a norm make the scale of the initial weights matter less?
 # Source: Ioffe & Szegedy 2015.
-# Run time: about a minute on two cores.
+# Run time: about 2 minutes on two cores.
 grid:
   data: mnist
   norm: [none, batch, layer, weight]

@@ -1,7 +1,7 @@
 # @package _global_
 # Does batch norm speed up a sigmoid network, and steady the inputs of its sigmoids?
 # Source: Ioffe & Szegedy 2015, figure 1. The paper gives no learning rate or initial deviation.
-# Run time: about 2 minutes on two cores.
+# Run time: about 3 minutes on two cores.
 grid:
   data: mnist
   data.scaling: binarize

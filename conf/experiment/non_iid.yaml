@@ -1,7 +1,7 @@
 # @package _global_
 # Does batch renormalization help where a batch holds few labels?
 # Source: Ioffe 2017, whose batches hold 16 of 1,000 labels. With 10 classes it takes fewer.
-# Run time: about 2 minutes on two cores.
+# Run time: about 3 minutes on two cores.
 grid:
   data: mnist
   data.labels_per_batch: [2, 3, 5, 10]

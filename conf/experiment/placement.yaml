@@ -1,7 +1,7 @@
 # @package _global_
 # Does batch norm belong before or after the activation and dropout, and is dropout still needed?
 # Source: Li et al. 2019, and the caffenet-benchmark.
-# Run time: about 3 minutes on two cores.
+# Run time: about 6 minutes on two cores.
 defaults:
   - override /probes: full
 grid: # few images for a wide network, which then overfits and gives dropout something to do

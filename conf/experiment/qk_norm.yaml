@@ -1,7 +1,7 @@
 # @package _global_
 # Does QK-norm make a transformer less sensitive to its learning rate?
 # Source: Wortsman et al. 2023, whose seven rates these are.
-# Run time: about 2 minutes on two cores.
+# Run time: about a minute on two cores.
 grid:
   data: shakespeare
   data.context: 32

@@ -1,7 +1,7 @@
 # @package _global_
 # Where does a norm belong in an LSTM: on the input alone, or on the state too?
 # Source: Cooijmans et al. 2017, Laurent et al. 2016 and Ba et al. 2016.
-# Run time: about 3 minutes on two cores.
+# Run time: about 6 minutes on two cores.
 grid:
   model: lstm
   model.width: 48

@@ -1,7 +1,7 @@
 # @package _global_
 # Does batch norm cost robustness to noise and attacks?
 # Source: Galloway et al. 2019.
-# Run time: about 3 minutes on two cores.
+# Run time: about 5 minutes on two cores.
 grid:
   data: mnist
   data.train_size: 20000

@@ -1,7 +1,7 @@
 # @package _global_
 # Which scheme trains a small GPT best?
 # Source: Zhu et al. 2025 (dynamic tanh), and the paper of Derf.
-# Run time: an estimated 5 to 10 minutes on two cores.
+# Run time: about 4 minutes on two cores.
 grid:
   data: shakespeare
   data.context: 32

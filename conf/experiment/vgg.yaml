@@ -1,7 +1,7 @@
 # @package _global_
 # What do batch norm and augmentation each add to VGG on CIFAR-10?
 # Source: Santurkar et al. 2018, and kuangliu/pytorch-cifar.
-# Run time: about 6 minutes on two cores.
+# Run time: about 5 minutes on two cores.
 grid: # few images, seen so often that the network overfits and augmentation has something to do
   data: cifar10
   data.train_size: 2000

@@ -1,7 +1,7 @@
 # @package _global_
 # Does a transformer need a warm-up with its norms after the residual, and with them before it?
 # Source: Xiong et al. 2020.
-# Run time: an estimated 5 to 10 minutes on two cores.
+# Run time: about 6 minutes on two cores.
 grid:
   data: shakespeare
   data.context: 32

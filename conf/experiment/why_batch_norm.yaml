@@ -1,7 +1,7 @@
 # @package _global_
 # Does batch norm help by removing covariate shift, or by smoothing the loss?
 # Source: Santurkar et al. 2018.
-# Run time: about 5 minutes on two cores.
+# Run time: about 4 minutes on two cores.
 defaults:
   - override /probes: full
 grid:
