@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow
@@ -19,6 +18,7 @@ from pyarrow import parquet
 from normlab.data.archive import require_memory
 from normlab.data.encoding import DecimalMark
 from normlab.data.table.cells import EMPTY, ZERO_PADDED, spell
+from normlab.data.table.charset import find_charset
 from normlab.data.table.header import Head, Rows, find_head, row_that_names
 from normlab.data.table.names import Column, folded, unique_names
 from normlab.data.table.numbers import find_decimal_mark
@@ -100,10 +100,7 @@ class TableReader:
 
     def _read_text(self, path: Path) -> Table:
         require_memory(3 * path.stat().st_size, _SMALLER)
-        match = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        if match is None:
-            raise UsageError("is binary, or text in an encoding that is not read; save it as CSV in UTF-8")
-        encoding = "utf-8-sig" if match.encoding == "utf_8" else match.encoding
+        encoding, notes = find_charset(path)
         try:
             with path.open(encoding=encoding) as file:
                 lines = list(islice(file, _HEAD_ROWS))
@@ -133,7 +130,8 @@ class TableReader:
         except (csv.Error, pd.errors.ParserError, UnicodeDecodeError) as error:
             cause = one_line(error).rpartition("error: ")[2]
             raise UsageError(f"cannot be read as CSV ({cause}); save it again from a spreadsheet") from error
-        return _named(body, head, decimal)
+        table = _named(body, head, decimal)
+        return replace(table, notes=(*notes, *table.notes))
 
     def _require_separated_header(self, rows: Rows, head: Head, separator: str) -> None:
         """Under the wrong separator, the header is one cell and passes for a title."""
