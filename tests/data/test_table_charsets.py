@@ -59,6 +59,12 @@ def test_windows_1252_gives_the_clean_result(tmp_path, labels, columns):
     assert_same(dataset, load_labelled(tmp_path, text))
 
 
+@pytest.mark.parametrize("city", ["Bonn", "Köln"])
+def test_a_cell_that_names_an_encoding_is_only_text(tmp_path, city):
+    labels = ("charset=windows-1252", city, "Kiel")
+    assert set(load_labelled(tmp_path, labelled(labels)).classes) == set(labels)
+
+
 def test_one_accent_far_down_is_read(tmp_path):
     text = labelled(("a", "b", "c"), rows=30_000) + "1,2,café\n" * 30
     assert "café" in load_labelled(tmp_path, text.encode("cp1252")).classes

@@ -23,7 +23,9 @@ class Charset(NamedTuple):
 
 
 def find_charset(path: Path) -> Charset:
-    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
+    matches = charset_normalizer.from_path(
+        path, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None or (match.encoding == "cp1252" and match.chaos > _MOST_CHAOS):
         raise UsageError(f"is binary, or text in an encoding that is not read; {_WAY_OUT}")
