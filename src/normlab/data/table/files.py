@@ -95,8 +95,8 @@ class TableReader:
         head = find_head(rows[name], self.named)
         body = sheets[name].iloc[head.skipped :]
         decimal = self._decimal_mark(body.head(_HEAD_ROWS).to_numpy().tolist())
-        table = _named(body.reset_index(drop=True).infer_objects(), head, decimal)
-        return replace(table, notes=(f"the sheet '{name}' is read", *table.notes)) if len(sheets) > 1 else table
+        notes = (f"the sheet '{name}' is read",) if len(sheets) > 1 else ()
+        return _named(body.reset_index(drop=True).infer_objects(), head, decimal, notes)
 
     def _read_text(self, path: Path) -> Table:
         require_memory(3 * path.stat().st_size, _SMALLER)
@@ -130,8 +130,7 @@ class TableReader:
         except (csv.Error, pd.errors.ParserError, UnicodeDecodeError) as error:
             cause = one_line(error).rpartition("error: ")[2]
             raise UsageError(f"cannot be read as CSV ({cause}); save it again from a spreadsheet") from error
-        table = _named(body, head, decimal)
-        return replace(table, notes=(*notes, *table.notes))
+        return _named(body, head, decimal, notes)
 
     def _require_separated_header(self, rows: Rows, head: Head, separator: str) -> None:
         """Under the wrong separator, the header is one cell and passes for a title."""
@@ -169,7 +168,7 @@ def _as_rows(frame: pd.DataFrame) -> Rows:
     return [[spell(cell).strip() for cell in row] for row in frame.to_numpy(object, na_value="")]
 
 
-def _named(body: pd.DataFrame, head: Head, decimal: DecimalMark) -> Table:
+def _named(body: pd.DataFrame, head: Head, decimal: DecimalMark, notes: tuple[str, ...]) -> Table:
     """Give the rows their numbers and the columns their names, and leave out those that hold nothing at all."""
     body.index = pd.RangeIndex(head.skipped + 1, head.skipped + 1 + len(body))
     filled = np.array([cells.notna() for _, cells in body.items()])  # (columns, rows)
@@ -182,7 +181,7 @@ def _named(body: pd.DataFrame, head: Head, decimal: DecimalMark) -> Table:
     empty = [at for at, name in enumerate(head.names) if not (name and head.is_header) and not filled[at].any()]
     if not (is_row := np.asarray(filled.any(axis=0))).all():
         body = body[is_row]
-    return Table(body.drop(columns=body.columns[empty]), decimal, head.is_header, head.notes)
+    return Table(body.drop(columns=body.columns[empty]), decimal, head.is_header, notes + head.notes)
 
 
 def _without_footer(table: Table) -> Table:
